@@ -29,7 +29,7 @@ class Job(NamedTuple):
     attackers: int = 0  # in every round, each training for ATTACK_EPOCHS
 
 
-ATTACK_EPOCHS, PLUGINS = 50, ("Chained", "Branched")
+ATTACK_EPOCHS, PLUGINS = 50, ("Chained", "Branched", "Normalised")
 WIDE = 12_600  # hidden units, for ten million weights
 JOBS = {
     "light": Job("lenet", 1000, 100, 30),
@@ -37,6 +37,7 @@ JOBS = {
     "resnet": Job("resnet18", 500, 4, 4, data="cifar10", tested=200),
     "chained": Job("Chained", 1000, 40, 10),
     "branched": Job("Branched", 1000, 40, 10),
+    "normalised": Job("Normalised", 500, 10, 6, data="cifar10", tested=500),
     "uneven": Job("lenet", 1000, 100, 15, alpha=0.3),
     "large": Job("mlp", 1000, 20, 4, tested=200),
     "attackers": Job("lenet", 1000, 20, 8, attackers=4),
@@ -68,6 +69,23 @@ class Branched(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = nn.functional.max_pool2d(self.first(x).relu(), 2)
         return self.head(nn.functional.max_pool2d((x + self.second(x)).relu(), 2).flatten(1))
+
+
+class Normalised(nn.Module):
+    """A user's VGG-like model, with BatchNorm and `view`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.Sequential()
+        for inputs, outputs in pairwise([3, 32, 32, 64, 64]):
+            convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
+            self.features.extend([convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)])
+            if inputs == outputs:
+                self.features.append(nn.MaxPool2d(2))
+        self.head = nn.Linear(4096, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.features(x).view(len(x), -1))
 
 
 def network(job: Job) -> nn.Module:

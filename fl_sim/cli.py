@@ -1,6 +1,7 @@
 """The `fl-sim` command. Each subcommand imports only what it needs, so that errors come fast."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from fl_sim.errors import InputError, RunError
+from fl_sim.runtime import GC_THRESHOLD
 
 _FIRST_GROUPS = ("task", "experiment", "data", "model", "attack", "trigger", "strategy")
 
@@ -48,6 +50,7 @@ def _run(arguments: Sequence[str]) -> int:
         compose.show_information(args)
         return 0
     request = compose.compose(args)
+    gc.set_threshold(GC_THRESHOLD)
 
     from fl_sim.runs.command import execute
 

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from support import ROOT, TINY
 
 import fl_sim
+from fl_sim.runtime.machine import like_a_worker, use_threads
 
 settings.register_profile(
     "quick",
@@ -49,3 +50,11 @@ def real_data():
 def no_charts(monkeypatch):
     """Drawing takes most of a tiny run's time."""
     monkeypatch.setattr("fl_sim.report.charts.render", lambda chart, kinds: [b""] * len(kinds))
+
+
+@pytest.fixture
+def one_thread():
+    """As in a run. Threads that spin on a busy machine make small sums ten times slower."""
+    with like_a_worker():
+        use_threads(1)
+        yield

@@ -14,24 +14,16 @@ from torch.nn.utils import parameters_to_vector
 
 from fl_sim import models
 from fl_sim.data.images import Examples
-from fl_sim.runtime.machine import like_a_worker, use_threads
 from fl_sim.training.evaluation import scores
 from fl_sim.training.loop import Plan, Rule, Trainer
 from fl_sim.training.network import Network
 
 SHAPE = (3, 16, 16)
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """As in a run. Threads that spin on a busy machine make these tests ten times slower."""
-    with like_a_worker():
-        use_threads(1)
-        yield
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 class Viewing(nn.Module):
-    """Not a Sequential, and breaks in channels-last."""
+    """Not a chain, and takes a view that maps which lie channels last do not have."""
 
     def __init__(self):
         super().__init__()
@@ -40,6 +32,22 @@ class Viewing(nn.Module):
 
     def forward(self, x):
         return self.head(self.conv(x).tanh().view(len(x), -1))
+
+
+class WritingThroughAView(Viewing):
+    def forward(self, x):
+        x = self.conv(x)
+        if self.training:
+            x.view(len(x), -1)[:, ::2] = 0
+        return self.head(x.flatten(1))
+
+
+def normalised():
+    """Wide enough for Winograd's convolution."""
+    return nn.Sequential(
+        *(nn.Conv2d(3, 32, 3, 2, 1), nn.GroupNorm(2, 32), nn.Tanh(), nn.Conv2d(32, 32, 3)),
+        *(nn.ELU(inplace=True), nn.Flatten(), nn.Linear(32 * 6 * 6, 5)),
+    )
 
 
 class Functional(nn.Module):
@@ -78,6 +86,8 @@ MODELS = {
         False,
     ),
     "viewing": (Viewing, False),
+    "writing through a view": (WritingThroughAView, False),
+    "normalised": (normalised, False),
     "functional": (Functional, True),
 }
 
@@ -124,7 +134,7 @@ def test_each_client_gets_what_plain_sgd_gives(name, sizes, batch_size, rule):
     network = network_of(copy.deepcopy(module))
     trainer = Trainer(network, lambda images: images)
     assert network.can_group == is_grouped
-    if name == "viewing":  # weight decay passes over an unused parameter; a proximal term would not
+    if "view" in name:  # weight decay passes over an unused parameter; a proximal term would not
         rule = replace(rule, proximal=0)
     plans = [Plan(examples(size), 1 + i % 2, batch_size, rule) for i, size in enumerate(sizes)]
     plans.append(Plan(examples(3), 1, 2, Rule(0.01)))
@@ -151,6 +161,11 @@ def test_each_client_gets_what_plain_sgd_gives(name, sizes, batch_size, rule):
 )
 def test_a_module_that_is_more_than_a_chain_runs_its_own_forward(extra):
     assert not network_of(Functional(extra)).can_group
+
+
+def test_a_view_keeps_a_model_from_the_faster_layout_only_if_it_is_written_through():
+    assert network_of(Viewing()).memory_format == torch.channels_last
+    assert network_of(WritingThroughAView()).memory_format == torch.contiguous_format
 
 
 def test_a_diverging_client_does_not_touch_its_stack():
@@ -195,7 +210,8 @@ def test_bfloat16_trains_to_nearly_the_same_update(name):
 def test_evaluation_is_the_modules_own_in_any_number_of_lanes(name):
     module, images = MODELS[name][0](), torch.rand(233, *SHAPE)
     expected = module.eval()(images).detach()
-    found = [scores(network_of(module), images, 1, lanes) for lanes in (1, 3)]
+    network = network_of(module)
+    found = [scores(network, images, 1, lanes) for lanes in (1, 3)]
     torch.testing.assert_close(found[0], expected, atol=1e-4, rtol=1e-4)
     assert torch.equal(*found)
 

@@ -1,5 +1,6 @@
 """Long-lived Ray actors, on an embedded Ray or on a cluster."""
 
+import gc
 import logging
 import os
 import queue
@@ -23,9 +24,11 @@ from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
+from ray._private.node import Node
 from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
 
 from fl_sim.errors import InputError, RunError
+from fl_sim.runtime import GC_THRESHOLD
 from fl_sim.runtime.machine import keep_freed_memory
 
 T = TypeVar("T")
@@ -51,6 +54,7 @@ class _Worker:
                 Path(copies, name).write_bytes(source)
             sys.path.insert(0, copies)
         keep_freed_memory()
+        gc.set_threshold(GC_THRESHOLD)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
@@ -192,6 +196,23 @@ def _joined(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
+class _QuickNode(Node):
+    """Starts in half the time. Flower pins the version of Ray that these names are from."""
+
+    def start_api_server(self, **_: Any) -> None:
+        """Nothing here uses the dashboard."""
+
+    def start_monitor(self) -> None:
+        """Nor the autoscaler."""
+
+    def start_ray_processes(self) -> None:
+        """Ray would look for the new node only once a second."""
+        super().start_ray_processes()
+        deadline = time.monotonic() + 10
+        while not self.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
 @contextmanager
 def _embedded(cpus: int) -> Iterator[None]:
     # A socket's path is limited to about 100 bytes, which a long TMPDIR would pass.
@@ -210,7 +231,10 @@ def _embedded(cpus: int) -> Iterator[None]:
             "OPENBLAS_NUM_THREADS": "1",
         }
         # The constant is read on import, and a user may have imported Ray before us.
-        with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        with (
+            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            patch("ray._private.node.Node", _QuickNode),
+        ):
             try:
                 # Ray puts the current folder first on each worker's path, ahead of the libraries.
                 with patch.dict(os.environ, environment), chdir(home):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from scipy.linalg.blas import sgemm
 from torch import Tensor
 
 LARGE = 2**18
@@ -17,18 +18,25 @@ class Outer:
     outputs: Tensor
 
     def add_to(self, weight: Tensor, alpha: float) -> None:
-        weight.mT.baddbmm_(self.inputs.mT.float(), self.outputs.float(), alpha=alpha)
+        inputs, outputs = self.inputs.float(), self.outputs.float()
+        if _is_large(weight) and weight.is_contiguous():  # MKL is a third slower on AMD
+            factors = inputs[0].numpy().T, outputs[0].numpy().T
+            sgemm(alpha, *factors, beta=1, c=weight[0].numpy().T, trans_b=1, overwrite_c=1)
+        else:
+            weight.mT.baddbmm_(inputs.mT, outputs, alpha=alpha)
 
 
 def dense(x: Tensor, weight: Tensor) -> Tensor:
     """(client, example, inputs) times (client, outputs, inputs). Only `x` gets a gradient."""
-    is_large = len(weight) == 1 and weight.numel() >= LARGE
-    on_cpu = x.is_cpu and torch.backends.mkldnn.is_available()
     with torch.autocast("cpu", enabled=False):  # rounding the weights costs more than it saves
         x = x.float() if x.is_cpu else x
-        if is_large and on_cpu:
+        if _is_large(weight) and torch.backends.mkldnn.is_available():
             return _OneDnnProduct.apply(x.squeeze(0), weight[0])[None]
         return torch.bmm(x, weight.mT)
+
+
+def _is_large(weight: Tensor) -> bool:
+    return weight.is_cpu and len(weight) == 1 and weight.numel() >= LARGE
 
 
 class _OneDnnProduct(torch.autograd.Function):

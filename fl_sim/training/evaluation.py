@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from fl_sim.training.network import Network
 from fl_sim.training.stacks import Grouped
 
-_BATCH, _COPIES = 100, 4
-_VECTOR_WIDTH = 16
+_BATCH = 100
 
 
 def scores(network: Network, images: Tensor, threads: int, lanes: int) -> Tensor:
@@ -33,15 +32,8 @@ def scores(network: Network, images: Tensor, threads: int, lanes: int) -> Tensor
 
 
 def _fastest_forward(network: Network) -> Callable[[Tensor], Tensor]:
-    """A narrow convolution leaves most of a CPU's vector idle, which a stack of copies fills."""
-    widths = [m.out_channels for m in network.module.modules() if isinstance(m, nn.Conv2d)]
-    if min(widths, default=_VECTOR_WIDTH) >= _VECTOR_WIDTH or not network.can_group:
+    """A stack has the faster convolutions, even a stack of one."""
+    if not (network.can_group and any(type(layer) is nn.Conv2d for layer in network.chains[False])):
         return network
-    stack = Grouped(network, network.vector(), _COPIES, training=False)
-
-    def forward(batch: Tensor) -> Tensor:
-        if len(batch) % _COPIES:
-            return network(batch)
-        return stack.forward(batch.unflatten(0, (_COPIES, -1))).flatten(0, 1)
-
-    return forward
+    stack = Grouped(network, network.vector(), 1, training=False)
+    return lambda batch: stack.forward(batch[None])[0]

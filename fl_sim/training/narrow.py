@@ -8,11 +8,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 from numpy import uintp
 
-from fl_sim.training.vectors import aligned_zeros, patch_adder, whole_runs
+from fl_sim.training.vectors import add_patches, aligned_zeros, compiled, whole_runs
 
 Pair = tuple[int, int]
 
@@ -63,9 +62,7 @@ def _geometry(image: Pair, kernels: tuple[int, ...], padding: Pair, window: int)
 
 @cache
 def _forward(run: int, size: int, places: int) -> Callable[..., None]:
-    add = patch_adder(1, run)
-
-    @numba.njit(error_model="numpy", nogil=True)
+    @compiled
     def forward(
         x: Any, pooled: Any, winners: Any, kernels: Any, spots: Any, taps: Any, pixels: Any,
         cells: Any, planes: Any, sums: Any, best: Any,
@@ -82,8 +79,8 @@ def _forward(run: int, size: int, places: int) -> Callable[..., None]:
                 for place in range(places):
                     first = (group * outputs + output) * weights
                     for i in range(0, size, run):
-                        to, stop = place * size + i, first + weights
-                        add(sums, to, 0, planes, i, 0, taps[place], kernels, first, stop)
+                        terms = (planes, i, 0, taps[place], kernels, first, first + weights)
+                        add_patches(1, run, (sums, place * size + i, 0, *terms))
                 for i in range(size):
                     top, winner = sums[i], 0
                     for place in range(1, places):

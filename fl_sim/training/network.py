@@ -1,7 +1,7 @@
 """A model, seen as the one vector that clients and server exchange."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from fl_sim.errors import InputError
+from fl_sim.training.eager import Eager
 from fl_sim.training.layers import chain_of
 
 
@@ -83,7 +84,12 @@ class Network:
     def __call__(self, images: Tensor) -> Tensor:
         # A one-channel batch is in both formats at once; only a copy settles its strides.
         laid_out = torch.empty_like(images, device=self.device, memory_format=self.memory_format)
-        return self.module(laid_out.copy_(images))
+        with self.eager():
+            return self.module(laid_out.copy_(images))
+
+    def eager(self) -> AbstractContextManager[object]:
+        """The module must run inside this."""
+        return Eager() if self.memory_format == torch.channels_last else nullcontext()
 
     @cached_property
     def head(self) -> nn.Linear:
@@ -119,11 +125,13 @@ class Network:
             raise InputError(f"model must return a tensor of scores for each of {classes} classes.")
 
     def _try_channels_last(self, sample: Tensor) -> None:
-        """It is up to twice as fast, but breaks a model that calls `view`."""
+        """It is up to twice as fast, but some models depend on how their maps lie in memory."""
         self.memory_format = torch.channels_last
         try:
             self.module.to(memory_format=torch.channels_last)
-            self(sample.requires_grad_()).sum().backward(inputs=[sample])
+            for training in (False, True):
+                self.module.train(training)
+                self(sample.requires_grad_()).sum().backward(inputs=[sample])
         except RuntimeError:
             self.memory_format = torch.contiguous_format
             for tensor in (*self.module.parameters(), *self.module.buffers()):

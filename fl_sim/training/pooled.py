@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fl_sim.training.winograd import conv2d
+
 _VECTOR_WIDTH = 16
 _MOST_WEIGHTS = 2**17  # of a layer; more would not stay in a core's cache
 
@@ -55,8 +57,7 @@ class _Pooled(torch.autograd.Function):
             pooled, winners = map(_channels_first, found)
         else:
             groups = x.shape[1] // kernels.shape[1]
-            maps = torch.conv2d(x, kernels, padding=layer.padding, groups=groups)
-            pooled, winners = layer.pool(maps)
+            pooled, winners = layer.pool(conv2d(x, kernels, None, 1, layer.padding, 1, groups))
         context.save_for_backward(x, kernels, winners)
         context.padding = layer.padding
         return pooled

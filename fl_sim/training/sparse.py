@@ -4,12 +4,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy import uintp  # Numba tests a signed index for wrapping round, at every use
 
-from fl_sim.training.vectors import aligned_zeros, patch_adder, whole_runs
+from fl_sim.training.vectors import add_patches, aligned_zeros, compiled, whole_runs
 
 _CACHE_FLOATS = 6144
 
@@ -54,9 +53,9 @@ def sparse_backward(
 @cache
 def _backward(tall: int, run: int, line: int, depth: int, needs_x: bool) -> Callable[..., None]:
     """Compiled for each shape of kernel. Lists grow without a branch: zeros are overwritten."""
-    add, block = patch_adder(tall, run), max(_CACHE_FLOATS // (4 * depth), 16)
+    block = max(_CACHE_FLOATS // (4 * depth), 16)
 
-    @numba.njit(error_model="numpy")
+    @compiled
     def backward(
         x: Any, of_x: Any, gradient: Any, winners: Any, kernels: Any, of_kernels: Any,
         canvas: Any, of_canvas: Any, corners: Any, origin: int, pitch: int,
@@ -80,7 +79,8 @@ def _backward(tall: int, run: int, line: int, depth: int, needs_x: bool) -> Call
                         live += uintp(value != 0)
                     to = (group * outputs + output) * tall * line
                     for i in range(0, line, run):
-                        add(of_kernels, to + i, line, canvas, i, pitch, places, factors, 0, live)
+                        patches = (canvas, i, pitch, places, factors, 0, live)
+                        add_patches(tall, run, (of_kernels, to + i, line, *patches))
             if not needs_x:
                 continue
 
@@ -96,7 +96,8 @@ def _backward(tall: int, run: int, line: int, depth: int, needs_x: bool) -> Call
                 first = patch * (outputs + 1)
                 stop, counts[patch] = first + np.intp(counts[patch]), 0
                 for i in range(0, line * (stop > first), run):
-                    add(of_canvas, to + i, pitch, kernels, i, line, places, factors, first, stop)
+                    weights = (kernels, i, line, places, factors, first, stop)
+                    add_patches(tall, run, (of_canvas, to + i, pitch, *weights))
             for y in range(height):
                 for column in range(width):
                     at = uintp(origin + y * pitch + column * depth)

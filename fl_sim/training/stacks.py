@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fl_sim.training.dense import LARGE, Outer, dense
 from fl_sim.training.network import Network
 from fl_sim.training.pooled import Pooled, can_pool
+from fl_sim.training.winograd import conv2d
 
 Gradients = Sequence[Tensor | Outer | None]
 _CACHE_FLOATS = 3_000_000  # larger stacks fall out of a core's cache, and slow down
@@ -100,9 +101,7 @@ class Grouped(Stack):
             elif isinstance(layer, nn.Conv2d):
                 kernels = self._tracked(next(weights)).flatten(0, 1)
                 groups = clients * layer.groups
-                x = torch.conv2d(
-                    x, kernels, None, layer.stride, layer.padding, layer.dilation, groups
-                )
+                x = conv2d(x, kernels, None, layer.stride, layer.padding, layer.dilation, groups)
             else:
                 x = layer(x)
         return x

@@ -1,10 +1,13 @@
 """The one step that Numba cannot vectorise by itself: a weighted sum kept in registers."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import numba
 import numpy as np
 import torch
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -13,13 +16,28 @@ _LANES = 16  # LLVM splits such vectors for a processor that has narrower ones
 _REGISTER_FLOATS = 320
 
 
-def patch_adder(rows: int, run: int) -> Any:
-    """A function for compiled code, on patches of `rows` runs of floats that lie a pitch apart.
+def compiled(closure: Any) -> Callable[..., None]:
+    """Kept on disk until the closure's own file changes, so touch that file after editing this one.
 
-    `add(target, at, pitch, source, shift, pitch, places, factors, first, stop)` adds to the
-    target's patch `factors[i]` times the source's at `shift + places[i]`, for each i in that range.
-    It reads arrays as flat, and checks no bounds.
+    Each variant has files of its own: Numba mixes up those that two processes save at once.
     """
+    constants = [cell.cell_contents for cell in closure.__closure__]
+    closure.__qualname__ += "-".join(map(str, [*constants, binding.get_host_cpu_name()]))
+    function = numba.njit(closure, error_model="numpy", nogil=True)
+    with suppress(RuntimeError):  # no folder can be written to
+        function.enable_caching()
+    return function
+
+
+@intrinsic(prefer_literal=True)
+def add_patches(_: Any, tall: Any, wide: Any, operands: Any) -> Any:
+    """For compiled code, on patches of `tall` runs of `wide` floats that lie a pitch apart.
+
+    With `(target, at, pitch, source, shift, pitch, places, factors, first, stop)`, it adds to the
+    target's patch `factors[i]` times the source's at `shift + places[i]`, for each i in that range.
+    The sizes must be constants. It reads arrays as flat, and checks no bounds.
+    """
+    rows, run = tall.literal_value, wide.literal_value
     lanes = min(run, _LANES)
     vector = ir.VectorType(ir.FloatType(), lanes)
     first_lane = ir.VectorType(ir.IntType(32), lanes)(None)
@@ -29,9 +47,7 @@ def patch_adder(rows: int, run: int) -> Any:
             context.make_array(kind)(context, code, value).data
             if isinstance(kind, types.Array)
             else context.cast(code, value, kind, types.intp)
-            for kind, value in zip(
-                signature.args[0], cgutils.unpack_tuple(code, arguments[0]), strict=True
-            )
+            for kind, value in zip(operands, cgutils.unpack_tuple(code, arguments[2]), strict=True)
         )
 
         def patch(corner: Any, pitch: Any) -> list[Any]:
@@ -55,10 +71,7 @@ def patch_adder(rows: int, run: int) -> Any:
         for total, values in zip(totals, targets, strict=True):
             add(values, code.load(total))
 
-    def typed(_: Any, *kinds: Any) -> Any:
-        return types.void(types.StarArgTuple(kinds)), emit
-
-    return intrinsic(typed)
+    return types.void(tall, wide, operands), emit
 
 
 def whole_runs(tall: int, length: int) -> tuple[int, int]:

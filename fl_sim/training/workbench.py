@@ -52,7 +52,8 @@ class Workbench:
 
         def score(model: Tensor) -> Tensor:
             tensors = dict(zip(network.names, network.split(model), strict=True))
-            return torch.func.functional_call(network.module, tensors, inputs)
+            with network.eager():
+                return torch.func.functional_call(network.module, tensors, inputs)
 
         return torch.stack(list(map(score, models))).cpu()
 

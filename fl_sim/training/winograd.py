@@ -1,0 +1,158 @@
+"""3 x 3 convolutions on a CPU with a quarter of the products: Winograd's F(4 x 4, 3 x 3).
+
+Each tile of 6 x 6 pixels and each kernel is taken to 36 points, where convolving is multiplying
+(Lavin and Gray 2016). Every step is then a matrix product, on a band of tiles that fits a core's
+cache. The relative error is about 1e-6, three or four times that of a direct sum.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+_POINTS = (0, 1, -1, 0.5, -2)  # and infinity; these round better than the usual 2 and -2
+_BAND_TILES = 128
+Pair = tuple[int, int]
+
+
+def _values(terms: int) -> np.ndarray:
+    """From a polynomial's coefficients to its values at the points."""
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+
+_OF_INPUT, _OF_KERNEL, _OF_OUTPUT = (
+    np.ascontiguousarray(matrix, np.float32)
+    for matrix in (np.linalg.inv(_values(6)).T, np.kron(_values(3), _values(3)), _values(4))
+)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`torch.conv2d`, by Winograd's method where that is faster."""
+    if _suits(input, weight, groups) and np.all(np.hstack([stride, dilation]) == 1):
+        margin = {"valid": 0, "same": 1}[padding] if isinstance(padding, str) else padding
+        pair = tuple(np.broadcast_to(margin, 2).tolist())
+        if 0 <= min(pair) <= max(pair) <= 2:
+            out = Convolution.apply(input, weight, pair)
+            return out if bias is None else out.add_(bias[:, None, None])
+    return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+
+
+def _suits(x: Tensor, kernels: Tensor, groups: int) -> bool:
+    """With fewer channels or pixels, the transforms cost more than they save."""
+    if kernels.shape[2:] != (3, 3) or x.ndim != 4 or not x.is_cpu:
+        return False
+    count, channels, height, width = x.shape
+    depth, outputs = kernels.shape[1], len(kernels) // groups
+    return (
+        min(depth, outputs) >= 32
+        and min(height, width) >= 8
+        and 256 * height * width >= depth * outputs
+        and (count > 0 and channels == groups * depth)
+        and x.dtype == kernels.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
+        and torch.get_num_threads() == 1  # NumPy's products get no more
+    )
+
+
+class Convolution(torch.autograd.Function):
+    """At stride 1. The numbers of channels tell the number of groups."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, kernels: Tensor, padding: Pair) -> Tensor:
+        context.save_for_backward(x, kernels)
+        context.padding = padding
+        return _pass(x, _by_group(kernels, x).permute(3, 4, 0, 2, 1), padding)[0]
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        """The gradient of `x` is a convolution too, with the kernels turned round."""
+        x, kernels = context.saved_tensors
+        turned = _by_group(kernels, x).permute(3, 4, 0, 1, 2).flip(0, 1)
+        padding = 2 - context.padding[0], 2 - context.padding[1]
+        of_x, of_turned = _pass(gradient, turned, padding, partner=x)
+        return of_x, of_turned.flip(0, 1).permute(2, 3, 4, 0, 1).flatten(0, 1), None
+
+
+def _by_group(kernels: Tensor, x: Tensor) -> Tensor:
+    return kernels.unflatten(0, (x.shape[1] // kernels.shape[1], -1))
+
+
+def _pass(
+    x: Tensor, kernels: Tensor, padding: Pair, partner: Tensor | None = None
+) -> tuple[Tensor, Any]:
+    """The convolution with (3, 3, group, input, output) kernels.
+
+    With a `partner` in its shape, also the kernels' gradient of its dot product with that.
+    """
+    groups, depth, outputs = kernels.shape[2:]
+    size = x.shape[2] + 2 * padding[0] - 2, x.shape[3] + 2 * padding[1] - 2
+    out = torch.empty(len(x), groups * outputs, *size, memory_format=torch.channels_last)
+    weights = _OF_KERNEL @ kernels.reshape(9, -1).numpy(force=True)
+    weights = weights.reshape(36, groups, depth, outputs)
+    of_weights = np.zeros_like(weights) if partner is not None else None
+    across = -(-size[1] // 4)
+    parts = -(-len(x) * across // _BAND_TILES)
+    step = -(-len(x) // parts)
+    for first in range(0, len(x), step):
+        some = np.s_[first : first + step]
+        bands = _bands(x[some], _OF_INPUT, padding, across, groups)
+        if partner is not None:
+            partners = _bands(partner[some], _OF_OUTPUT, (0, 0), across, groups)
+        target = _pixels_first(out[some])
+        count = target.shape[2]
+        products = _empty(36, across * count, groups, outputs)
+        half = _empty(6, across, 4, count * groups * outputs)
+        whole = _empty(4, 4 * across, count, groups * outputs)
+        for top, band in zip(range(0, size[0], 4), bands, strict=False):
+            np.matmul(band, weights, out=products.swapaxes(1, 2))
+            np.matmul(_OF_OUTPUT.T, products.reshape(6, 6, across, -1).swapaxes(1, 2), out=half)
+            np.matmul(_OF_OUTPUT.T, half.reshape(6, -1), out=whole.reshape(4, -1))
+            target[top : top + 4] = whole[: size[0] - top, : size[1]]
+            if partner is not None:
+                of_weights += band.mT @ next(partners)
+    if partner is None:
+        return out, None
+    return out, torch.from_numpy(_OF_KERNEL.T @ of_weights.reshape(36, -1)).view(kernels.shape)
+
+
+def _bands(
+    maps: Tensor, matrix: np.ndarray, padding: Pair, across: int, groups: int
+) -> Iterator[np.ndarray]:
+    """For each row of tiles, their (point, group, tile, channel) values, in one reused array."""
+    source, span = _pixels_first(maps), matrix.shape[1]
+    height, width, count, channels = source.shape
+    canvas = _empty(span, 4 * across + span - 4, count, channels)
+    canvas[:, : padding[1]] = canvas[:, padding[1] + width :] = 0
+    half, whole = (
+        _empty(6, canvas.shape[1], count * channels),
+        _empty(6, 6, across, count * channels),
+    )
+    tiles = sliding_window_view(half, span, axis=1)[:, ::4].mT
+    for top in range(-padding[0], height, 4):
+        first, stop = max(-top, 0), min(height - top, span)
+        canvas[first:stop, padding[1] : padding[1] + width] = source[top + first : top + stop]
+        lines = canvas[first:stop].reshape(stop - first, -1)
+        np.matmul(matrix[:, first:stop], lines, out=half.reshape(6, -1))
+        np.matmul(matrix, tiles, out=whole.swapaxes(1, 2))
+        yield whole.reshape(36, across * count, groups, -1).swapaxes(1, 2)
+
+
+def _pixels_first(maps: Tensor) -> np.ndarray:
+    return maps.detach().numpy().transpose(2, 3, 0, 1)
+
+
+def _empty(*shape: int) -> np.ndarray:
+    return torch.empty(shape).numpy()  # NumPy's own do not start on a cache line
