@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fl_sim.runtime.ray_pool import RayPool
 
 _SMALL_BYTES = 2**19  # cheaper to send with each call than through the object store
+_CALL_BYTES, _MOST_PER_CALL = 2**21, 12  # a call costs as much as training a small client
 AppFactory = Callable[[], StackingClientApp]
 Model = dict[str, Array]
 Places = list[dict[str, int]]  # for each message: which of the round's models each record holds
@@ -28,11 +29,27 @@ class RayGrid(LocalGrid):
         models, places = _lift_models(stacks)
         size = sum(len(array.data) for model in models for array in model.values())
         broadcast = self._pool.share(models) if size > _SMALL_BYTES else models
-        calls = [
-            (self._factory, stack, own, broadcast, self._states_of(stack))
-            for stack, own in zip(stacks, places, strict=True)
-        ]
-        return self._pool.map(_work, calls)
+        parcels = list(zip(stacks, places, map(self._states_of, stacks), strict=True))
+        heaviest = max(size * max(map(len, stacks), default=0), 1)
+        per_call = min(max(_CALL_BYTES // heaviest, 1), _MOST_PER_CALL)
+        calls = _dealt(len(stacks), 2 * self._pool.size, per_call)
+        answers = self._pool.map(
+            _work, [(self._factory, broadcast, [parcels[i] for i in call]) for call in calls]
+        )
+        answered, unread = zip(calls, answers, strict=True), {}
+        for number in range(len(stacks)):
+            if number not in unread:
+                unread.update(zip(*next(answered), strict=True))
+            yield unread.pop(number)
+
+
+def _dealt(stacks: int, hands: int, per_call: int) -> list[range]:
+    """The stacks of each call. They are dealt like cards, since the longest come first."""
+    return [
+        range(first, min(start + hands * per_call, stacks), hands)
+        for start in range(0, stacks, hands * per_call)
+        for first in range(start, min(start + hands, stacks))
+    ]
 
 
 def _lift_models(stacks: list[list[Message]]) -> tuple[list[Model], list[Places]]:
@@ -56,12 +73,13 @@ def _lift_models(stacks: list[list[Message]]) -> tuple[list[Model], list[Places]
 
 
 def _work(
-    app: AppFactory, stack: list[Message], places: Places, models: list[Model], states: States
-) -> tuple[list[Message], States]:
+    app: AppFactory, models: list[Model], parcels: list[tuple[list[Message], Places, States]]
+) -> list[tuple[list[Message], States]]:
     records: dict[int, ArrayRecord] = {}
-    for message, own in zip(stack, places, strict=True):
-        for name, number in own.items():
-            if number not in records:
-                records[number] = ArrayRecord(models[number])
-            message.content[name] = records[number].copy()
-    return deliver(app(), stack, states)
+    for stack, places, _ in parcels:
+        for message, own in zip(stack, places, strict=True):
+            for name, number in own.items():
+                if number not in records:
+                    records[number] = ArrayRecord(models[number])
+                message.content[name] = records[number].copy()
+    return [deliver(app(), stack, states) for stack, _, states in parcels]
