@@ -89,10 +89,12 @@ def _list(arguments: Sequence[str]) -> int:
     folder = Path(conf.__path__[0])
     groups = sorted(file.parent.name for file in folder.glob("*/*.yaml"))
     for group in dict.fromkeys([*_FIRST_GROUPS, *groups]):
-        for file in sorted((folder / group).glob("[!_]*.yaml")):
+        files = (folder / group).rglob("[!_]*.yaml")
+        for file in sorted(files, key=lambda file: (file.parent, file.name)):
+            choice = file.relative_to(folder / group).with_suffix("").as_posix()
             lines = file.read_text("utf-8").splitlines()
             about = next(line for line in lines if not line.startswith("# @"))
-            print(f"{f'{group}={file.stem}':28}{about.lstrip('# ')}")
+            print(f"{f'{group}={choice}':31} {about.lstrip('# ')}")
         print()
     return 0
 

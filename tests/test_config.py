@@ -67,7 +67,7 @@ def test_list_describes_every_choice_and_each_composes(capsys):
     assert main(["list"]) == 0
     lines = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines() if line)
     assert {"strategy=cnd", "data=emnist", "model=resnet18", "experiment=demo"} <= lines.keys()
-    assert len(lines) == len(list(ROOT.glob("conf/*/[!_]*.yaml")))
+    assert len(lines) == len(list(ROOT.glob("conf/*/**/[!_]*.yaml")))
     needs_more = ("=custom", "=chain", "=indices")
     for choice in lines:
         if choice.startswith(("attack", "trigger", "strategy", "model")):

@@ -1,7 +1,5 @@
 """The server's side: the framework's `ServerApp` on a real `Grid`, and the SuperLink under it."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +18,7 @@ from fl_sim.report.build import write_report
 from fl_sim.report.records import Record
 from fl_sim.report.terminal import print_summary
 from fl_sim.runs import placement
-from fl_sim.runs.cell import Cell
+from fl_sim.runs.cell import Cell, digest_of
 from fl_sim.runs.folder import REPORT, RESULT
 from fl_sim.runs.progress import Display
 from fl_sim.runs.result import Result
@@ -75,9 +73,9 @@ def claimed(bundle: Bundle) -> Iterator[Experiment]:
         raise InputError(f"{bundle.path} is a client's bundle, and not the server's.")
     task, config = bundle.task(), bundle.run_config
     code = {key: source_digests(node) for key, node in config.essentials().items() if key != "data"}
-    inputs = {key: _digest(found) for key, found in code.items() if found}
-    inputs["data"] = _digest(task.inputs())
-    identity = _digest(["deployed", config.essentials(), inputs])
+    inputs = {key: digest_of(found) for key, found in code.items() if found}
+    inputs["data"] = digest_of(task.inputs())
+    identity = digest_of(["deployed", config.essentials(), inputs])
     cell = Cell(identity, config, inputs, None, 1, task.device)
     with bundle.in_use(), placement.locked(bundle.results):
         (run,) = placement.place(Request([config], [{}], False, None), [cell], bundle.results)
@@ -117,7 +115,3 @@ def _served(experiment: Experiment, gateway: Gateway) -> bool:
     except (Died, *TRANSPORT_ERRORS):
         pass
     return False
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

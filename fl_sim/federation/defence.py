@@ -173,7 +173,7 @@ class Defence(Strategy):
         if self._open is None:  # the budget is spent
             return None, None
         round, arrays, layout, cohort = vars(self).pop("_open")
-        inbox = Inbox(round.clients, layout, round.model)
+        inbox = Inbox(round.clients, layout, round.model.numpy())
         round.clients = inbox.clients
         updates = _begun(inbox.rows(replies)) if self.one_pass else inbox.matrix(replies)
         self.pay(round.number, cohort)

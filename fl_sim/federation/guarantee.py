@@ -9,7 +9,6 @@ from fl_sim.federation.defence import Defence
 from fl_sim.runs.result import SEED_CAVEAT, Privacy
 
 COVERED = ("round", "accuracy", "attack_success", "test_loss", "epsilon", "clip")
-_AGAINST = "anyone who sees the global models and clip bounds but not who took part"
 
 
 def describe(
@@ -30,46 +29,35 @@ def describe(
             return _none(sampling, "every client is in the attackers' pool")
         unit += " (a client outside the attackers' pool)"
     if is_local:
-        return _local(config, defence, unit, sampling, columns)
-    change = "replacing" if sampling == "fixed" else "adding or removing"
-    cohorts = "fixed-size" if sampling == "fixed" else "Poisson"
-    statement = (
-        f"Epsilon at delta {defence.delta:g} is for {change} {unit}, with {cohorts} sampling. "
-        f"It holds against {_AGAINST}; the server is trusted."
-    )
-    rate = config.clients.per_round / config.clients.total
+        against, as_published = "anyone, the server included", None
+        statement = (
+            f"using or not using {unit}, by DP-SGD, and is that of the client that trained most "
+            f"often. It holds against {against}. How many examples each client holds is taken as "
+            "public."
+        )
+        without_sampling = defence.epsilon  # it never counts on the cohort's being secret
+    else:
+        against = "anyone who sees the global models and clip bounds but not who took part"
+        change = "replacing" if sampling == "fixed" else "adding or removing"
+        cohorts = "fixed-size" if sampling == "fixed" else "Poisson"
+        statement = (
+            f"{change} {unit}, with {cohorts} sampling. It holds against {against}; the server is "
+            "trusted."
+        )
+        rate = config.clients.per_round / config.clients.total
+        as_published = defence.epsilon_as_published(rate, rounds)
+        without_sampling = defence.ledger.without_sampling().epsilon(defence.delta)
+    statement = f"Epsilon at delta {defence.delta:g} is for {statement}"
     return Privacy(
         epsilon=defence.epsilon,
         statement=statement if config.seed is None else f"{statement} {SEED_CAVEAT}",
         delta=defence.delta,
-        unit="client",
-        sampling=sampling,
-        against=_AGAINST,
-        secret_noise=config.seed is None,
-        epsilon_as_published=defence.epsilon_as_published(rate, rounds),
-        epsilon_without_sampling=defence.ledger.without_sampling().epsilon(defence.delta),
-        not_covered=[column for column in columns if column not in COVERED],
-    )
-
-
-def _local(
-    config: TrainingConfig, defence: Defence, unit: str, sampling: str, columns: Sequence[str]
-) -> Privacy:
-    against = "anyone, the server included"
-    statement = (
-        f"Epsilon at delta {defence.delta:g} is for using or not using {unit}, by DP-SGD, and is "
-        f"that of the client that trained most often. It holds against {against}. How many "
-        "examples each client holds is taken as public."
-    )
-    return Privacy(
-        epsilon=defence.epsilon,
-        statement=statement if config.seed is None else f"{statement} {SEED_CAVEAT}",
-        delta=defence.delta,
-        unit="example",
+        unit=defence.unit,
         sampling=sampling,
         against=against,
         secret_noise=config.seed is None,
-        epsilon_without_sampling=defence.epsilon,  # it never counts on the cohort's being secret
+        epsilon_as_published=as_published,
+        epsilon_without_sampling=without_sampling,
         not_covered=[column for column in columns if column not in COVERED],
     )
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,25 +11,12 @@ from torch import Tensor
 from fl_sim.federation.arrays import Layout, Malformed
 
 
-@dataclass(frozen=True)
-class Received:
-    updates: np.ndarray  # a row for each of `clients`, in the order in which they were asked
-    clients: list[int]
-
-
-def receive(
-    replies: Iterable[Message], asked: Sequence[int], layout: Layout, model: np.ndarray
-) -> Received:
-    inbox = Inbox(asked, layout, torch.from_numpy(model))
-    return Received(inbox.matrix(replies).numpy(), inbox.clients)
-
-
 class Inbox:
     """Takes each asked client's first reply, if it is a finite model. Its weight is never read."""
 
-    def __init__(self, asked: Sequence[int], layout: Layout, model: Tensor) -> None:
+    def __init__(self, asked: Sequence[int], layout: Layout, model: np.ndarray) -> None:
         self._places = {client: place for place, client in enumerate(asked)}
-        self._layout, self._model = layout, model.numpy()
+        self._layout, self._model = layout, model
         self.clients: list[int] = []  # who sent each update that has been read
         self.rejected = 0
 

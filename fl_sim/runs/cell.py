@@ -38,8 +38,8 @@ def validate(config: RunConfig) -> Cell:
     task, inputs = _build(config)
     history = task.history()
     if history:
-        history = History(_digest(history.key), history.rounds)
-    identity = _digest([config.essentials(), inputs])
+        history = History(digest_of(history.key), history.rounds)
+    identity = digest_of([config.essentials(), inputs])
     return Cell(identity, config, inputs, history, task.width, task.device)
 
 
@@ -65,8 +65,8 @@ def _build(config: RunConfig) -> tuple[Task, dict[str, str]]:
     task = task_module(config.task, "task").build(config)
     files = task.inputs()
     used = [group for group, code in sources.items() if code or group in files]
-    return task, {group: _digest([files.get(group), sources[group]]) for group in used}
+    return task, {group: digest_of([files.get(group), sources[group]]) for group in used}
 
 
-def _digest(value: Any) -> str:
+def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

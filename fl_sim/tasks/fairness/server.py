@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 
 from fl_sim.errors import RunError
 from fl_sim.federation.arrays import Layout
-from fl_sim.federation.replies import Received, receive
+from fl_sim.federation.replies import Inbox
 from fl_sim.privacy.ledger import Ledger
 from fl_sim.runs.result import Privacy, Row
 from fl_sim.task import Outcome, Server, Stop
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from fl_sim.tasks.fairness.task import FairnessTask
 
 PATIENCE = 5  # turns that every client may miss in a row before the run fails
+Answers = tuple[list[int], np.ndarray]  # who sent a sound reply, and a row for each
 _CURVES = ("accuracy", "parity_gap", "odds_gap", "positive_rate")
 
 
@@ -108,27 +109,27 @@ class FairnessServer(Server):
         for client in set(missing) - self.counted:
             is_paid = self.budget.pay(self.ledgers[str(client)], self.budget.counts)
             (self.counted if is_paid else self.spent).add(client)
-        received = self._ask(grid, missing, MessageType.QUERY, RecordDict(), COUNTS)
-        self.counts[received.clients] = received.updates
+        senders, counts = self._ask(grid, missing, MessageType.QUERY, RecordDict(), COUNTS)
+        self.counts[senders] = counts
 
     def _gradient(
         self, grid: Grid, cohort: Sequence[int], step: int, parts: Parts
     ) -> np.ndarray | None:
         order = {"step": step, "phase": phases(self.config).index(parts)}
-        received = self._train(grid, cohort, order, releases=1)
-        if not received.clients:
+        senders, sums = self._train(grid, cohort, order, releases=1)
+        if not senders:
             return None
-        expected = self.config.recipe.sample_rate * self._sizes(received.clients).sum()
-        return (received.updates.sum(axis=0, dtype=float) / expected).astype(np.float32)
+        expected = self.config.recipe.sample_rate * self._sizes(senders).sum()
+        return (sums.sum(axis=0, dtype=float) / expected).astype(np.float32)
 
     def _average(self, grid: Grid, cohort: Sequence[int], step: int) -> None:
         releases = self.config.local.steps * len(phases(self.config))
-        received = self._train(grid, cohort, {"step": step, "attempt": self.attempt}, releases)
-        if received.clients:
-            sizes = self._sizes(received.clients)
-            self.networks.load(np.average(received.updates, axis=0, weights=sizes))
+        order = {"step": step, "attempt": self.attempt}
+        senders, models = self._train(grid, cohort, order, releases)
+        if senders:
+            self.networks.load(np.average(models, axis=0, weights=self._sizes(senders)))
 
-    def _train(self, grid: Grid, cohort: Sequence[int], order: dict, releases: int) -> Received:
+    def _train(self, grid: Grid, cohort: Sequence[int], order: dict, releases: int) -> Answers:
         """Each client is charged before it is asked, whether or not its reply arrives."""
         ready = [client for client in cohort if not np.isnan(self.counts[client, 0])]
         for client in set(ready) - self.spent:
@@ -136,13 +137,13 @@ class FairnessServer(Server):
                 self.spent.add(client)
         order = order | {"weights": self._weights().tolist()}
         content = RecordDict({ARRAYS: self.layout.write(self._vector), ORDER: ConfigRecord(order)})
-        received = self._ask(grid, ready, MessageType.TRAIN, content, self.layout)
-        self.answered.update(received.clients)
-        return received
+        senders, rows = self._ask(grid, ready, MessageType.TRAIN, content, self.layout)
+        self.answered.update(senders)
+        return senders, rows
 
     def _ask(
         self, grid: Grid, clients: Sequence[int], kind: str, content: RecordDict, layout: Layout
-    ) -> Received:
+    ) -> Answers:
         asked = [client for client in clients if client not in self.spent]
         messages = [Message(content, client, kind) for client in asked]
         replies = list(grid.send_and_receive(messages)) if asked else []
@@ -150,7 +151,9 @@ class FairnessServer(Server):
             r.metadata.src_node_id for r in replies if r.has_error() and r.error.code == SPENT
         )
         self.spent.update(set(refused).intersection(asked))
-        return receive(replies, asked, layout, np.zeros(layout.size, np.float32))
+        inbox = Inbox(asked, layout, np.zeros(layout.size, np.float32))
+        rows = inbox.matrix(replies).numpy()
+        return inbox.clients, rows
 
     def _weights(self) -> np.ndarray:
         """For each cell of group and label, so that groups (for odds: cells) count equally."""
