@@ -59,3 +59,24 @@ def test_a_narrow_convolution_pools_odd_edges_and_nan_as_pytorch_does():
 def test_overlapping_windows_and_strided_kernels_take_the_dense_pass():
     assert not can_pool(nn.Conv2d(3, 4, 3), nn.MaxPool2d(3, 2))
     assert not can_pool(nn.Conv2d(3, 4, 3, stride=2), nn.MaxPool2d(2))
+
+
+@pytest.mark.usefixtures("one_thread")
+@settings(max_examples=10)
+@given(
+    count=st.sampled_from([1, 50]),
+    groups=st.integers(1, 2),
+    size=st.tuples(st.integers(8, 13), st.integers(8, 13)),
+    padding=st.sampled_from([(0, 0), (1, 1), (2, 0), (1, 2), (4, 7)]),
+)
+def test_a_wide_convolution_pools_and_passes_gradients_as_pytorch_does(
+    count, groups, size, padding
+):
+    torch.manual_seed(0)
+    convolution = nn.Conv2d(32 * groups, 33 * groups, 3, padding=padding, groups=groups, bias=False)
+    pool, x = nn.MaxPool2d(2), torch.randn(count, 32 * groups, *size, requires_grad=True)
+    expected, found = pool(convolution(x)), Pooled(convolution, pool)(x, convolution.weight)
+    torch.testing.assert_close(found, expected, atol=2e-5, rtol=0)
+    gradient = torch.randn_like(found)
+    ours, theirs = (torch.autograd.grad(y, x, gradient)[0] for y in (found, expected))
+    assert torch.isclose(ours, theirs, atol=1e-4).float().mean() > 0.995  # near ties differ

@@ -42,7 +42,7 @@ class Examples:
         images = self.images.index_select(0, rows).float()
         if self.images.dtype == torch.uint8:
             images /= 255
-        return Examples(images, self.labels[rows])
+        return Examples(images, self.labels.index_select(0, rows))
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from fl_sim.runtime.ray_pool import RayPool
 
 _SMALL_BYTES = 2**19  # cheaper to send with each call than through the object store
-_CALL_BYTES, _MOST_PER_CALL = 2**21, 12  # a call costs as much as training a small client
+_CALL_BYTES, _MOST_PER_CALL = 2**23, 12  # a call costs as much as training a small client
 AppFactory = Callable[[], StackingClientApp]
+Answer = tuple[list[Message], States]
 Model = dict[str, Array]
 Places = list[dict[str, int]]  # for each message: which of the round's models each record holds
 
@@ -25,7 +26,7 @@ class RayGrid(LocalGrid):
         super().__init__(app(), nodes)
         self._factory, self._pool = app, pool
 
-    def _deliver(self, stacks: list[list[Message]]) -> Iterator[tuple[list[Message], States]]:
+    def _deliver(self, stacks: list[list[Message]]) -> Iterator[Answer]:
         models, places = _lift_models(stacks)
         size = sum(len(array.data) for model in models for array in model.values())
         broadcast = self._pool.share(models) if size > _SMALL_BYTES else models
@@ -36,7 +37,8 @@ class RayGrid(LocalGrid):
         answers = self._pool.map(
             _work, [(self._factory, broadcast, [parcels[i] for i in call]) for call in calls]
         )
-        answered, unread = zip(calls, answers, strict=True), {}
+        answered = zip(calls, answers, strict=True)
+        unread: dict[int, Answer] = {}
         for number in range(len(stacks)):
             if number not in unread:
                 unread.update(zip(*next(answered), strict=True))
@@ -74,7 +76,7 @@ def _lift_models(stacks: list[list[Message]]) -> tuple[list[Model], list[Places]
 
 def _work(
     app: AppFactory, models: list[Model], parcels: list[tuple[list[Message], Places, States]]
-) -> list[tuple[list[Message], States]]:
+) -> list[Answer]:
     records: dict[int, ArrayRecord] = {}
     for stack, places, _ in parcels:
         for message, own in zip(stack, places, strict=True):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fl_sim.training.network import Network
 from fl_sim.training.stacks import Grouped
 
-_BATCH = 100
+_LEAST_BATCH, _MOST_BATCH, _BATCH_VALUES = 100, 500, 2**24
 
 
 def scores(network: Network, images: Tensor, threads: int, lanes: int) -> Tensor:
@@ -22,8 +22,10 @@ def scores(network: Network, images: Tensor, threads: int, lanes: int) -> Tensor
         with torch.no_grad(), network.autocast():
             return [forward(batch).float().cpu() for batch in batches]
 
-    batches = list(images.split(_BATCH))
-    if lanes == 1 or network.device.type != "cpu":
+    # With quick batches, lanes would mostly wait for each other's turn in Python.
+    fitting = _BATCH_VALUES // network.activations if network.can_group else 0
+    batches = list(images.split(min(max(fitting, _LEAST_BATCH), _MOST_BATCH)))
+    if min(lanes, len(batches)) == 1 or network.device.type != "cpu":
         return torch.cat(score(batches))
     size = -(-len(batches) // lanes)
     with ThreadPoolExecutor(lanes) as pool:

@@ -23,14 +23,16 @@ def narrow_forward(
     count, height, width, channels = x.shape
     depth, groups = kernels.shape[3], channels // kernels.shape[3]
     spots, taps, pixels, cells, room = _geometry((height, width), kernels.shape, padding, window)
-    run, size = whole_runs(1, int(cells.max()) + 1)
+    outputs = len(kernels) // groups
+    run, size = whole_runs(outputs, int(cells.max()) + 1)
     pooled = np.empty((count, *cells.shape, len(kernels)), np.float32)
     winners = np.empty(pooled.shape, np.int64)
-    _forward(run, size, window**2)(
+    _forward(outputs, run, size, window**2)(
         x.reshape(count, -1, groups, depth),
         *(array.reshape(count, cells.size, groups, -1) for array in (pooled, winners)),
         *(kernels, spots, taps, pixels, cells.ravel()),
-        *(aligned_zeros(room + size), aligned_zeros(window**2 * size), np.empty(size, np.uint32)),
+        *(aligned_zeros(room + size), aligned_zeros(outputs * window**2 * size)),
+        np.empty(size, np.uint32),
     )
     return pooled, winners
 
@@ -61,35 +63,36 @@ def _geometry(image: Pair, kernels: tuple[int, ...], padding: Pair, window: int)
 
 
 @cache
-def _forward(run: int, size: int, places: int) -> Callable[..., None]:
+def _forward(outputs: int, run: int, size: int, places: int) -> Callable[..., None]:
     @compiled
     def forward(
         x: Any, pooled: Any, winners: Any, kernels: Any, spots: Any, taps: Any, pixels: Any,
         cells: Any, planes: Any, sums: Any, best: Any,
     ) -> None:  # fmt: skip
-        examples, _, groups, outputs = pooled.shape
+        examples, _, groups, _ = pooled.shape
         weights = kernels.size // len(kernels)
         for example, group in np.ndindex(examples, groups):
             for c in range(x.shape[3]):
                 for pixel in range(len(spots)):
                     planes[spots[pixel, c]] = x[example, pixel, group, c]
+            for i in range(outputs * places * size):
+                sums[i] = 0
+            first = group * outputs * weights
+            for place in range(places):
+                for i in range(0, size, run):
+                    terms = (planes, i, 0, taps[place], kernels, weights, first, first + weights)
+                    add_patches(outputs, run, (sums, place * size + i, places * size, *terms))
             for output in range(outputs):
-                for i in range(places * size):
-                    sums[i] = 0
-                for place in range(places):
-                    first = (group * outputs + output) * weights
-                    for i in range(0, size, run):
-                        terms = (planes, i, 0, taps[place], kernels, first, first + weights)
-                        add_patches(1, run, (sums, place * size + i, 0, *terms))
+                own = sums[output * places * size :]
                 for i in range(size):
-                    top, winner = sums[i], 0
+                    top, winner = own[i], 0
                     for place in range(1, places):
-                        value = sums[place * size + i]
+                        value = own[place * size + i]
                         wins = (value > top) | (value != value)  # as in PyTorch, NaN wins
                         top, winner = (value, place) if wins else (top, winner)
-                    sums[i], best[i] = top, winner
+                    own[i], best[i] = top, winner
                 for cell in range(len(cells)):
-                    pooled[example, cell, group, output] = sums[cells[cell]]
+                    pooled[example, cell, group, output] = own[cells[cell]]
                     winners[example, cell, group, output] = pixels[cell, best[cells[cell]]]
 
     return forward

@@ -92,6 +92,15 @@ class Network:
         return Eager() if self.memory_format == torch.channels_last else nullcontext()
 
     @cached_property
+    @torch.no_grad()
+    def activations(self) -> int:
+        """How many values an image has on its way through the chain."""
+        maps = [torch.zeros(1, *self.shape, device=self.device)]
+        for layer in self.chains[False]:
+            maps.append(layer(maps[-1]))
+        return sum(map(Tensor.numel, maps))
+
+    @cached_property
     def head(self) -> nn.Linear:
         """The last dense layer that an image passes, whatever its name or place."""
         passed: list[nn.Linear] = []

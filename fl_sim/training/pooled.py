@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fl_sim.training.winograd import conv2d
+from fl_sim.training import winograd
 
 _VECTOR_WIDTH = 16
 _MOST_WEIGHTS = 2**17  # of a layer; more would not stay in a core's cache
@@ -33,12 +33,10 @@ class Pooled(nn.Module):
     def __init__(self, convolution: nn.Conv2d, pool: nn.MaxPool2d) -> None:
         super().__init__()
         self.padding: Any = convolution.padding
-        self.window = int(np.max(pool.kernel_size))
-        self.is_narrow = (
-            convolution.out_channels // convolution.groups < _VECTOR_WIDTH
-            and np.min(pool.kernel_size) == self.window
-            and not (np.any(pool.padding) or pool.ceil_mode)
-        )
+        side = int(np.max(pool.kernel_size))
+        is_plain = np.min(pool.kernel_size) == side and not (np.any(pool.padding) or pool.ceil_mode)
+        self.window = side if is_plain else 0
+        self.is_narrow = is_plain and convolution.out_channels // convolution.groups < _VECTOR_WIDTH
         self.pool: Any = nn.MaxPool2d(pool.kernel_size, None, pool.padding, 1, True, pool.ceil_mode)
 
     def forward(self, x: Tensor, kernels: Tensor) -> Tensor:
@@ -49,15 +47,20 @@ class Pooled(nn.Module):
 class _Pooled(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, kernels: Tensor, layer: Pooled) -> Tensor:
+        groups = x.shape[1] // kernels.shape[1]
         if layer.is_narrow:
             from fl_sim.training.narrow import narrow_forward
 
             arrays = _channels_last(x.float()), _channels_last(kernels)
             found = narrow_forward(*arrays, layer.padding, layer.window)
             pooled, winners = map(_channels_first, found)
+        elif layer.window == 2 and winograd.is_faster(x, kernels, layer.padding, groups):
+            from fl_sim.training.wide import wide_forward
+
+            pooled, winners = map(_channels_first, wide_forward(x, kernels, layer.padding))
         else:
-            groups = x.shape[1] // kernels.shape[1]
-            pooled, winners = layer.pool(conv2d(x, kernels, None, 1, layer.padding, 1, groups))
+            maps = torch.conv2d(x, kernels, padding=layer.padding, groups=groups)
+            pooled, winners = layer.pool(maps)
         context.save_for_backward(x, kernels, winners)
         context.padding = layer.padding
         return pooled

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy import uintp  # Numba tests a signed index for wrapping round, at every use
 
-from fl_sim.training.vectors import add_patches, aligned_zeros, compiled, whole_runs
+from fl_sim.training.vectors import add_patches, aligned_zeros, compiled, copy_floats, whole_runs
 
 _CACHE_FLOATS = 6144
 
@@ -42,7 +42,7 @@ def sparse_backward(
     of_x = torch.empty(x.shape).numpy()
     room = max(len(corners) * (outputs + 1), gradient[0].size)
     _backward(tall, run, line, depth, needs_x)(
-        *(array.reshape(count, height, width, groups, depth) for array in (x, of_x)),
+        *(x, of_x),
         *(array.reshape(count, -1, groups, outputs) for array in (gradient, winners)),
         *(padded, of_padded, canvas, of_canvas, corners, pixels[padding], columns * depth),
         *(np.empty(room, np.int32), np.empty(room, np.float32), np.zeros(len(corners), uintp)),
@@ -63,12 +63,12 @@ def _backward(tall: int, run: int, line: int, depth: int, needs_x: bool) -> Call
     ) -> None:  # fmt: skip
         examples, cells, groups, outputs = gradient.shape
         height, width = x.shape[1:3]
-        for group, example in np.ndindex(groups, examples):
+        for example, group in np.ndindex(examples, groups):
+            image = (example * height * width * groups + group) * depth
             for y in range(height):
                 for column in range(width):
-                    at = uintp(origin + y * pitch + column * depth)
-                    for c in range(depth):
-                        canvas[at + uintp(c)] = x[example, y, column, group, c]
+                    at = image + (y * width + column) * groups * depth
+                    copy_floats(canvas, origin + y * pitch + column * depth, x, at, depth)
 
             for first in range(0, cells, block):
                 for output in range(outputs):
@@ -79,7 +79,7 @@ def _backward(tall: int, run: int, line: int, depth: int, needs_x: bool) -> Call
                         live += uintp(value != 0)
                     to = (group * outputs + output) * tall * line
                     for i in range(0, line, run):
-                        patches = (canvas, i, pitch, places, factors, 0, live)
+                        patches = (canvas, i, pitch, places, factors, 0, 0, live)
                         add_patches(tall, run, (of_kernels, to + i, line, *patches))
             if not needs_x:
                 continue
@@ -96,13 +96,12 @@ def _backward(tall: int, run: int, line: int, depth: int, needs_x: bool) -> Call
                 first = patch * (outputs + 1)
                 stop, counts[patch] = first + np.intp(counts[patch]), 0
                 for i in range(0, line * (stop > first), run):
-                    weights = (kernels, i, line, places, factors, first, stop)
+                    weights = (kernels, i, line, places, factors, 0, first, stop)
                     add_patches(tall, run, (of_canvas, to + i, pitch, *weights))
             for y in range(height):
                 for column in range(width):
-                    at = uintp(origin + y * pitch + column * depth)
-                    for c in range(depth):
-                        of_x[example, y, column, group, c] = of_canvas[at + uintp(c)]
+                    at = image + (y * width + column) * groups * depth
+                    copy_floats(of_x, at, of_canvas, origin + y * pitch + column * depth, depth)
             for i in range(len(of_canvas)):
                 of_canvas[i] = 0
 

@@ -160,16 +160,11 @@ def _replicate(parameter: Tensor, clients: int) -> Tensor:
     return torch.empty_permuted(shape, order, device=parameter.device).copy_(parameter)
 
 
-@torch.no_grad()
 def best_size(network: Network, batch_size: int) -> int:
     """How many clients to stack. It depends on no hardware but the kind of device."""
     if not network.can_group:
         return 1
     if network.device.type == "cuda":
         return _MOST_ON_GPU
-    x = torch.zeros(1, *network.shape)
-    floats = sum(network.sizes) + batch_size * x.numel()
-    for layer in network.chains[False]:
-        x = layer(x)
-        floats += batch_size * x.numel()
+    floats = sum(network.sizes) + batch_size * network.activations
     return min(max(_CACHE_FLOATS // floats, 1), _MOST_ON_CPU)

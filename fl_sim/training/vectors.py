@@ -1,7 +1,8 @@
-"""The one step that Numba cannot vectorise by itself: a weighted sum kept in registers."""
+"""Compiling with Numba, and the two steps that it does not vectorise by itself."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numba
@@ -14,28 +15,30 @@ from numba.extending import intrinsic
 
 _LANES = 16  # LLVM splits such vectors for a processor that has narrower ones
 _REGISTER_FLOATS = 320
+_intrinsic: Any = intrinsic(prefer_literal=True)  # Numba passes the first argument itself
 
 
-def compiled(closure: Any) -> Callable[..., None]:
-    """Kept on disk until the closure's own file changes, so touch that file after editing this one.
+def compiled(source: Any) -> Callable[..., None]:
+    """Kept on disk until the function's own file changes: touch that after editing this one.
 
-    Each variant has files of its own: Numba mixes up those that two processes save at once.
+    Each closure has files of its own, since Numba mixes up those that two processes save at once.
     """
-    constants = [cell.cell_contents for cell in closure.__closure__]
-    closure.__qualname__ += "-".join(map(str, [*constants, binding.get_host_cpu_name()]))
-    function = numba.njit(closure, error_model="numpy", nogil=True)
+    constants = [cell.cell_contents for cell in source.__closure__ or ()]
+    source.__qualname__ += "-".join(map(str, ["", *constants, binding.get_host_cpu_name()]))
+    function = numba.njit(source, error_model="numpy", nogil=True)
     with suppress(RuntimeError):  # no folder can be written to
         function.enable_caching()
     return function
 
 
-@intrinsic(prefer_literal=True)
+@_intrinsic
 def add_patches(_: Any, tall: Any, wide: Any, operands: Any) -> Any:
     """For compiled code, on patches of `tall` runs of `wide` floats that lie a pitch apart.
 
-    With `(target, at, pitch, source, shift, pitch, places, factors, first, stop)`, it adds to the
-    target's patch `factors[i]` times the source's at `shift + places[i]`, for each i in that range.
-    The sizes must be constants. It reads arrays as flat, and checks no bounds.
+    With `(target, at, pitch, source, shift, pitch, places, factors, pitch, first, stop)`, it adds
+    to the target's patch `factors[i]` times the source's at `shift + places[i]`, for each i in that
+    range. At a pitch of 0, all runs share one source or one factor. The sizes must be constants.
+    It reads arrays as flat, and checks no bounds.
     """
     rows, run = tall.literal_value, wide.literal_value
     lanes = min(run, _LANES)
@@ -43,35 +46,54 @@ def add_patches(_: Any, tall: Any, wide: Any, operands: Any) -> Any:
     first_lane = ir.VectorType(ir.IntType(32), lanes)(None)
 
     def emit(context: Any, code: Any, signature: Any, arguments: Any) -> None:
-        target, at, target_pitch, source, shift, source_pitch, places, factors, first, stop = (
+        target, at, target_pitch, source, shift, pitch, places, factors, apart, first, stop = (
             context.make_array(kind)(context, code, value).data
             if isinstance(kind, types.Array)
             else context.cast(code, value, kind, types.intp)
             for kind, value in zip(operands, cgutils.unpack_tuple(code, arguments[2]), strict=True)
         )
 
-        def patch(corner: Any, pitch: Any) -> list[Any]:
-            lines = [code.gep(corner, [code.mul(pitch, pitch.type(row))]) for row in range(rows)]
-            starts = [code.gep(at, [pitch.type(i)]) for at in lines for i in range(0, run, lanes)]
+        def lines(corner: Any, pitch: Any) -> list[Any]:
+            return [code.gep(corner, [code.mul(pitch, pitch.type(row))]) for row in range(rows)]
+
+        def vectors(line: Any) -> list[Any]:
+            starts = [code.gep(line, [at.type(i)]) for i in range(0, run, lanes)]
             return [code.bitcast(start, vector.as_pointer()) for start in starts]
 
         def add(total: Any, term: Any) -> None:
             added = code.fadd(code.load(total, align=4), term, flags=["contract"])
             code.store(added, total, align=4)
 
-        targets = patch(code.gep(target, [at]), target_pitch)
-        totals = [cgutils.alloca_once_value(code, vector(None)) for _ in targets]
+        targets = list(map(vectors, lines(code.gep(target, [at]), target_pitch)))
+        totals = [[cgutils.alloca_once_value(code, vector(None)) for _ in row] for row in targets]
         with cgutils.for_range(code, stop, first) as loop:
-            place, factor = (code.load(code.gep(a, [loop.index])) for a in (places, factors))
-            factor = code.insert_element(vector(None), factor, ir.IntType(32)(0))
-            factor = code.shuffle_vector(factor, factor, first_lane)
-            sources = patch(code.gep(code.gep(source, [shift]), [place]), source_pitch)
-            for total, values in zip(totals, sources, strict=True):
-                add(total, code.fmul(factor, code.load(values, align=4), flags=["contract"]))
-        for total, values in zip(totals, targets, strict=True):
+            corner = code.gep(
+                code.gep(source, [shift]), [code.load(code.gep(places, [loop.index]))]
+            )
+            scalars = lines(code.gep(factors, [loop.index]), apart)
+            for row, line, scalar in zip(totals, lines(corner, pitch), scalars, strict=True):
+                factor = code.insert_element(vector(None), code.load(scalar), ir.IntType(32)(0))
+                factor = code.shuffle_vector(factor, factor, first_lane)
+                for total, values in zip(row, vectors(line), strict=True):
+                    add(total, code.fmul(factor, code.load(values, align=4), flags=["contract"]))
+        for total, values in zip(chain(*totals), chain(*targets), strict=True):
             add(values, code.load(total))
 
     return types.void(tall, wide, operands), emit
+
+
+@_intrinsic
+def copy_floats(_: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
+    """Between flat arrays. A loop would go float by float, in case the two overlap."""
+
+    def emit(context: Any, code: Any, signature: Any, arguments: Any) -> None:
+        into, out_of = (
+            code.gep(context.make_array(kind)(context, code, array).data, [offset])
+            for kind, array, offset in ((target, *arguments[:2]), (source, *arguments[2:4]))
+        )
+        cgutils.raw_memcpy(code, into, out_of, arguments[4], itemsize=4, align=4)
+
+    return types.void(target, at, source, start, count), emit
 
 
 def whole_runs(tall: int, length: int) -> tuple[int, int]:

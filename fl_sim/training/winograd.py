@@ -40,16 +40,15 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """`torch.conv2d`, by Winograd's method where that is faster."""
-    if _suits(input, weight, groups) and np.all(np.hstack([stride, dilation]) == 1):
-        margin = {"valid": 0, "same": 1}[padding] if isinstance(padding, str) else padding
-        pair = tuple(np.broadcast_to(margin, 2).tolist())
-        if 0 <= min(pair) <= max(pair) <= 2:
-            out = Convolution.apply(input, weight, pair)
-            return out if bias is None else out.add_(bias[:, None, None])
+    margin = np.ravel(int(padding == "same") if isinstance(padding, str) else padding)
+    pair = int(margin[0]), int(margin[-1])
+    if is_faster(input, weight, pair, groups) and np.all(np.hstack([stride, dilation]) == 1):
+        out = Convolution.apply(input, weight, pair)
+        return out if bias is None else out.add_(bias[:, None, None])
     return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 
-def _suits(x: Tensor, kernels: Tensor, groups: int) -> bool:
+def is_faster(x: Tensor, kernels: Tensor, padding: Pair, groups: int) -> bool:
     """With fewer channels or pixels, the transforms cost more than they save."""
     if kernels.shape[2:] != (3, 3) or x.ndim != 4 or not x.is_cpu:
         return False
@@ -59,7 +58,7 @@ def _suits(x: Tensor, kernels: Tensor, groups: int) -> bool:
         min(depth, outputs) >= 32
         and min(height, width) >= 8
         and 256 * height * width >= depth * outputs
-        and (count > 0 and channels == groups * depth)
+        and (count > 0 and channels == groups * depth and 0 <= min(padding) <= max(padding) <= 2)
         and x.dtype == kernels.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and torch.get_num_threads() == 1  # NumPy's products get no more
@@ -67,68 +66,79 @@ def _suits(x: Tensor, kernels: Tensor, groups: int) -> bool:
 
 
 class Convolution(torch.autograd.Function):
-    """At stride 1. The numbers of channels tell the number of groups."""
+    """At stride 1, with padding up to 2. The numbers of channels tell the number of groups."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, kernels: Tensor, padding: Pair) -> Tensor:
         context.save_for_backward(x, kernels)
         context.padding = padding
-        return _pass(x, _by_group(kernels, x).permute(3, 4, 0, 2, 1), padding)[0]
+        return Pass(x, kernels, padding).maps()
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         """The gradient of `x` is a convolution too, with the kernels turned round."""
         x, kernels = context.saved_tensors
-        turned = _by_group(kernels, x).permute(3, 4, 0, 1, 2).flip(0, 1)
-        padding = 2 - context.padding[0], 2 - context.padding[1]
-        of_x, of_turned = _pass(gradient, turned, padding, partner=x)
-        return of_x, of_turned.flip(0, 1).permute(2, 3, 4, 0, 1).flatten(0, 1), None
+        groups, (down, across) = x.shape[1] // kernels.shape[1], context.padding
+        back = Pass(gradient, _turned(kernels, groups), (2 - down, 2 - across), partner=x)
+        return back.maps(), _turned(back.kernels_gradient(), groups), None
 
 
-def _by_group(kernels: Tensor, x: Tensor) -> Tensor:
-    return kernels.unflatten(0, (x.shape[1] // kernels.shape[1], -1))
+def _turned(kernels: Tensor, groups: int) -> Tensor:
+    return kernels.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
 
 
-def _pass(
-    x: Tensor, kernels: Tensor, padding: Pair, partner: Tensor | None = None
-) -> tuple[Tensor, Any]:
-    """The convolution with (3, 3, group, input, output) kernels.
+class Pass:
+    """A convolution. With a `partner` in its shape, also the gradient of their dot product."""
 
-    With a `partner` in its shape, also the kernels' gradient of its dot product with that.
-    """
-    groups, depth, outputs = kernels.shape[2:]
-    size = x.shape[2] + 2 * padding[0] - 2, x.shape[3] + 2 * padding[1] - 2
-    out = torch.empty(len(x), groups * outputs, *size, memory_format=torch.channels_last)
-    weights = _OF_KERNEL @ kernels.reshape(9, -1).numpy(force=True)
-    weights = weights.reshape(36, groups, depth, outputs)
-    of_weights = np.zeros_like(weights) if partner is not None else None
-    across = -(-size[1] // 4)
-    parts = -(-len(x) * across // _BAND_TILES)
-    step = -(-len(x) // parts)
-    for first in range(0, len(x), step):
-        some = np.s_[first : first + step]
-        bands = _bands(x[some], _OF_INPUT, padding, across, groups)
-        if partner is not None:
-            partners = _bands(partner[some], _OF_OUTPUT, (0, 0), across, groups)
-        target = _pixels_first(out[some])
-        count = target.shape[2]
-        products = _empty(36, across * count, groups, outputs)
-        half = _empty(6, across, 4, count * groups * outputs)
-        whole = _empty(4, 4 * across, count, groups * outputs)
-        for top, band in zip(range(0, size[0], 4), bands, strict=False):
-            np.matmul(band, weights, out=products.swapaxes(1, 2))
-            np.matmul(_OF_OUTPUT.T, products.reshape(6, 6, across, -1).swapaxes(1, 2), out=half)
-            np.matmul(_OF_OUTPUT.T, half.reshape(6, -1), out=whole.reshape(4, -1))
-            target[top : top + 4] = whole[: size[0] - top, : size[1]]
-            if partner is not None:
-                of_weights += band.mT @ next(partners)
-    if partner is None:
-        return out, None
-    return out, torch.from_numpy(_OF_KERNEL.T @ of_weights.reshape(36, -1)).view(kernels.shape)
+    def __init__(
+        self, x: Tensor, kernels: Tensor, padding: Pair, partner: Tensor | None = None
+    ) -> None:
+        self.size = x.shape[2] + 2 * padding[0] - 2, x.shape[3] + 2 * padding[1] - 2
+        self._x, self._padding, self._partner = x, padding, partner
+        taps = kernels.unflatten(0, (x.shape[1] // kernels.shape[1], -1)).permute(3, 4, 0, 2, 1)
+        weights = _OF_KERNEL @ taps.reshape(9, -1).numpy(force=True)
+        self._weights = weights.reshape(36, *taps.shape[2:])  # point, group, input, output
+        self._of_weights = np.zeros(self._weights.shape if partner is not None else 0, np.float32)
+
+    def maps(self) -> Tensor:
+        _, groups, _, outputs = self._weights.shape
+        shape = len(self._x), groups * outputs, *self.size
+        out = torch.empty(shape, memory_format=torch.channels_last)
+        pixels = _pixels_first(out)
+        for examples, top, band in self.bands():
+            pixels[top : top + 4, :, examples] = band[: self.size[0] - top, : self.size[1]]
+        return out
+
+    def bands(self) -> Iterator[tuple[slice, int, np.ndarray]]:
+        """Four lines from `top` of some examples' maps, as (line, column, example, channel)."""
+        _, groups, _, outputs = self._weights.shape
+        across = -(-self.size[1] // 4)
+        parts = -(-len(self._x) * across // _BAND_TILES)
+        step = -(-len(self._x) // parts)
+        for first in range(0, len(self._x), step):
+            some, count = np.s_[first : first + step], min(step, len(self._x) - first)
+            inputs = _tiles(self._x[some], _OF_INPUT, self._padding, across, groups)
+            if self._partner is not None:
+                partners = _tiles(self._partner[some], _OF_OUTPUT, (0, 0), across, groups)
+            products = _empty(36, across * count, groups, outputs)
+            half = _empty(6, across, 4, count * groups * outputs)
+            band = _empty(4, 4 * across, count, groups * outputs)
+            for top, tiles in zip(range(0, self.size[0], 4), inputs, strict=False):
+                np.matmul(tiles, self._weights, out=products.swapaxes(1, 2))
+                np.matmul(_OF_OUTPUT.T, products.reshape(6, 6, across, -1).swapaxes(1, 2), out=half)
+                np.matmul(_OF_OUTPUT.T, half.reshape(6, -1), out=band.reshape(4, -1))
+                if self._partner is not None:
+                    self._of_weights += tiles.mT @ next(partners)
+                yield some, top, band
+
+    def kernels_gradient(self) -> Tensor:
+        """Once all bands have been read."""
+        taps = torch.from_numpy(_OF_KERNEL.T @ self._of_weights.reshape(36, -1))
+        return taps.view(3, 3, *self._weights.shape[1:]).permute(2, 4, 3, 0, 1).flatten(0, 1)
 
 
-def _bands(
+def _tiles(
     maps: Tensor, matrix: np.ndarray, padding: Pair, across: int, groups: int
 ) -> Iterator[np.ndarray]:
     """For each row of tiles, their (point, group, tile, channel) values, in one reused array."""
