@@ -59,7 +59,7 @@ def ledger() -> None:
 
 
 def report() -> None:
-    tiny = "rounds=2 local.epochs=1 eval.samples=100 clients.per_round=5"
+    tiny = "rounds=2 local.epochs=1 eval.samples=100 clients.per_round=6"
     grid = "attack=none,single_pixel,badnets,blended strategy=fedavg,median,rlr,cdp,cnd"
     with tempfile.TemporaryDirectory() as out:
         swept = command_seconds(f"run -m {tiny} {grid} seed=range(50) out={out}")

@@ -19,6 +19,7 @@ from typing import Any
 import hydra
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.utils import _run_hydra, create_config_search_path, get_args_parser
 from hydra.core.config_search_path import SearchPathQuery
@@ -74,6 +75,8 @@ def asks_for_information(args: argparse.Namespace) -> bool:
 
 def show_information(args: argparse.Namespace) -> None:
     hydra.version.setbase("1.3")
+    # Hydra copies its repository deeply for each group that it lists, which doubles the wait.
+    ConfigRepository.__deepcopy__ = lambda self, _: copy.copy(self)  # type: ignore[attr-defined]
     _run_hydra(args, get_args_parser(), show_information, CONF, args.config_name)
 
 
