@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _LANES = 16  # LLVM splits such vectors for a processor that has narrower ones
-_REGISTER_FLOATS = 320
+_REGISTER_FLOATS = 320 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 96
 _intrinsic: Any = intrinsic(prefer_literal=True)  # Numba passes the first argument itself
 
 
