@@ -8,9 +8,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import ROOT, TINY, start, survivors, table, wait_for
 
 from fl_sim.runs.folder import RunFolder
+from fl_sim.runtime.ray_grid import _dealt
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 ATTACKED = "strategy=cnd attack=single_pixel attack._target_=faulty.KillsItsWorker seed=1"
@@ -25,6 +28,15 @@ def test_one_worker_or_two_and_a_killed_one_give_the_local_model(run, workdir):
     assert not (workdir / "kill").exists()
     assert local.model_sha256 == one.model_sha256 == two.model_sha256 is not None
     assert not survivors(psutil.Process().children(recursive=True))
+
+
+@given(stacks=st.integers(0, 200), hands=st.integers(1, 9), per_call=st.integers(1, 12))
+def test_each_stack_is_dealt_once_and_its_call_comes_in_time(stacks, hands, per_call):
+    calls = _dealt(stacks, hands, per_call)
+    assert sorted(number for call in calls for number in call) == list(range(stacks))
+    assert [call[0] for call in calls] == sorted(call[0] for call in calls)
+    assert [call[0] for call in calls[:hands]] == list(range(min(hands, stacks)))
+    assert all(len(call) <= per_call for call in calls)
 
 
 def test_a_sweep_of_stateful_plug_ins_gives_the_local_models(run):

@@ -168,10 +168,12 @@ def test_a_view_keeps_a_model_from_the_faster_layout_only_if_it_is_written_throu
     assert network_of(WritingThroughAView()).memory_format == torch.contiguous_format
 
 
-def test_a_diverging_client_does_not_touch_its_stack():
-    network = network_of(models.lenet(SHAPE, 5))
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("name", "pixel"), [("lenet", torch.nan), ("cnn", torch.inf)])
+def test_a_diverging_client_does_not_touch_its_stack(name, pixel):
+    network = network_of(MODELS[name][0]())
     sound, broken = examples(6), examples(6)
-    broken.images[0] = torch.nan
+    broken.images[0, 0, 5, 5] = pixel
     plans = [Plan(own, 2, 4, Rule(0.1, bound=0.1)) for own in (sound, broken, examples(3))]
     rngs = [np.random.default_rng(0) for _ in plans]
     found = Trainer(network, lambda images: images).train(network.vector(), plans, rngs)

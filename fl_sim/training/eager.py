@@ -17,10 +17,9 @@ class Eager(TorchFunctionMode):
         self._copied: list[tuple[Tensor, int]] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        faster: Any = (
-            conv2d if func is torch.conv2d else self._view if func is Tensor.view else func
-        )
-        return faster(*args, **(kwargs or {}))
+        if func is Tensor.view:
+            func = self._view
+        return (conv2d if func is torch.conv2d else func)(*args, **(kwargs or {}))
 
     def __exit__(self, *error: Any) -> None:
         super().__exit__(*error)

@@ -12,8 +12,7 @@ import numpy as np
 from numpy import uintp
 
 from fl_sim.training.vectors import add_patches, aligned_zeros, compiled, whole_runs
-
-Pair = tuple[int, int]
+from fl_sim.training.winograd import Pair
 
 
 def narrow_forward(

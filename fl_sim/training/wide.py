@@ -6,9 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from fl_sim.training.vectors import compiled
-from fl_sim.training.winograd import Pair, Pass
+from fl_sim.training.winograd import Pair, Pass, quiet
 
 
+@quiet
 def wide_forward(x: Tensor, kernels: Tensor, padding: Pair) -> tuple[np.ndarray, np.ndarray]:
     """The greatest of each 2 x 2 outputs, and the pixels that won, with channels last."""
     convolution = Pass(x, kernels, padding)

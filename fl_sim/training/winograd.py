@@ -2,7 +2,7 @@
 
 Each tile of 6 x 6 pixels and each kernel is taken to 36 points, where convolving is multiplying
 (Lavin and Gray 2016). Every step is then a matrix product, on a band of tiles that fits a core's
-cache. The relative error is about 1e-6, three or four times that of a direct sum.
+cache. The relative error is a few parts in a million.
 """
 
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from torch.autograd.function import once_differentiable
 _POINTS = (0, 1, -1, 0.5, -2)  # and infinity; these round better than the usual 2 and -2
 _BAND_TILES = 128
 Pair = tuple[int, int]
+quiet = np.errstate(all="ignore")  # a client that diverges is reported elsewhere
 
 
 def _values(terms: int) -> np.ndarray:
@@ -69,6 +70,7 @@ class Convolution(torch.autograd.Function):
     """At stride 1, with padding up to 2. The numbers of channels tell the number of groups."""
 
     @staticmethod
+    @quiet
     def forward(context: Any, x: Tensor, kernels: Tensor, padding: Pair) -> Tensor:
         context.save_for_backward(x, kernels)
         context.padding = padding
@@ -76,6 +78,7 @@ class Convolution(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
+    @quiet
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         """The gradient of `x` is a convolution too, with the kernels turned round."""
         x, kernels = context.saved_tensors
@@ -146,10 +149,8 @@ def _tiles(
     height, width, count, channels = source.shape
     canvas = _empty(span, 4 * across + span - 4, count, channels)
     canvas[:, : padding[1]] = canvas[:, padding[1] + width :] = 0
-    half, whole = (
-        _empty(6, canvas.shape[1], count * channels),
-        _empty(6, 6, across, count * channels),
-    )
+    half = _empty(6, canvas.shape[1], count * channels)
+    whole = _empty(6, 6, across, count * channels)
     tiles = sliding_window_view(half, span, axis=1)[:, ::4].mT
     for top in range(-padding[0], height, 4):
         first, stop = max(-top, 0), min(height - top, span)
