@@ -87,6 +87,8 @@ def wrong_input():
 class SaysWhereItRuns(Backdoor):
     """Writes this module's path to a file named for its worker's parent, which is a Ray node."""
 
+    parent = os.getppid()  # read once: a killed node's worker is an orphan until its call ends
+
     def plan(self, turn):
-        Path(f"node-{os.getppid()}").write_text(__file__)
+        Path(f"node-{self.parent}").write_text(__file__)
         return super().plan(turn)
