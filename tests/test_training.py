@@ -11,6 +11,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils import parameters_to_vector
+from torch.utils.checkpoint import checkpoint
 
 from fl_sim import models
 from fl_sim.data.images import Examples
@@ -40,6 +41,17 @@ class WritingThroughAView(Viewing):
         if self.training:
             x.view(len(x), -1)[:, ::2] = 0
         return self.head(x.flatten(1))
+
+
+class Checkpointed(nn.Module):
+    """Runs its layers again in the backward pass, where they must take the same course."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = normalised()
+
+    def forward(self, x):
+        return checkpoint(self.layers, x, use_reentrant=False)
 
 
 def normalised():
@@ -88,6 +100,7 @@ MODELS = {
     "viewing": (Viewing, False),
     "writing through a view": (WritingThroughAView, False),
     "normalised": (normalised, False),
+    "checkpointed": (Checkpointed, False),
     "functional": (Functional, True),
 }
 

@@ -53,3 +53,15 @@ def test_it_takes_pytorchs_arguments(options, is_ours):
     assert torch.equal(found, torch.conv2d(*inputs, **options)) != is_ours
     expected = torch.conv2d(*(part.double() for part in inputs), **options)
     assert_same_with_gradients(found, expected, inputs)
+
+
+def test_its_gradients_can_be_differentiated():
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((2, 32, 8, 8), (32, 32, 3, 3))]
+
+    def slopes(convolve):
+        loss = convolve(*inputs, padding=1).square().sum()
+        gradients = torch.autograd.grad(loss, inputs, create_graph=True)
+        return torch.cat([gradient.flatten() for gradient in gradients])
+
+    assert_same_with_gradients(slopes(conv2d), slopes(torch.conv2d), inputs)

@@ -40,6 +40,7 @@ class Network:
     ) -> None:
         self.module, self.device, self.precision = module.to(device), device, precision
         self.shape, self.classes = tuple(shape), classes
+        self._is_compiled = any(map(_is_compiled, module.modules()))
         sample = torch.rand(2, *shape, device=device)
         self._check(sample, classes)
         self._buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
@@ -89,7 +90,8 @@ class Network:
 
     def eager(self) -> AbstractContextManager[object]:
         """The module must run inside this."""
-        return Eager() if self.memory_format == torch.channels_last else nullcontext()
+        helps = self.memory_format == torch.channels_last and not self._is_compiled
+        return Eager() if helps else nullcontext()
 
     @cached_property
     @torch.no_grad()
@@ -162,6 +164,11 @@ class Network:
     def _reset_buffers(self) -> None:
         for name, buffer in self.module.named_buffers():
             buffer.copy_(self._buffers[name])
+
+
+def _is_compiled(layer: nn.Module) -> bool:
+    """`torch.compile` would trace `Eager` too, over and over."""
+    return hasattr(layer, "_orig_mod") or getattr(layer, "_compiled_call_impl", None) is not None
 
 
 def _fails_channels_last(layer: nn.Module) -> bool:

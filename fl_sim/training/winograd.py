@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 _POINTS = (0, 1, -1, 0.5, -2)  # and infinity; these round better than the usual 2 and -2
 _BAND_TILES = 128
@@ -77,12 +76,15 @@ class Convolution(torch.autograd.Function):
         return Pass(x, kernels, padding).maps()
 
     @staticmethod
-    @once_differentiable
     @quiet
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         """The gradient of `x` is a convolution too, with the kernels turned round."""
         x, kernels = context.saved_tensors
         groups, (down, across) = x.shape[1] // kernels.shape[1], context.padding
+        if torch.is_grad_enabled():  # a model that differentiates its own gradients
+            options = {"padding": context.padding, "groups": groups}
+            of_x = torch.nn.grad.conv2d_input(x.shape, kernels, gradient, **options)
+            return of_x, torch.nn.grad.conv2d_weight(x, kernels.shape, gradient, **options), None
         back = Pass(gradient, _turned(kernels, groups), (2 - down, 2 - across), partner=x)
         return back.maps(), _turned(back.kernels_gradient(), groups), None
 
