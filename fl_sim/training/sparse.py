@@ -42,7 +42,8 @@ def sparse_backward(
     of_x = torch.empty(x.shape).numpy()
     room = max(len(corners) * (outputs + 1), gradient[0].size)
     _backward(tall, run, line, depth, needs_x)(
-        *(x, of_x),
+        x,
+        of_x,
         *(array.reshape(count, -1, groups, outputs) for array in (gradient, winners)),
         *(padded, of_padded, canvas, of_canvas, corners, pixels[padding], columns * depth),
         *(np.empty(room, np.int32), np.empty(room, np.float32), np.zeros(len(corners), uintp)),

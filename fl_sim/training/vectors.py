@@ -67,9 +67,8 @@ def add_patches(_: Any, tall: Any, wide: Any, operands: Any) -> Any:
         targets = list(map(vectors, lines(code.gep(target, [at]), target_pitch)))
         totals = [[cgutils.alloca_once_value(code, vector(None)) for _ in row] for row in targets]
         with cgutils.for_range(code, stop, first) as loop:
-            corner = code.gep(
-                code.gep(source, [shift]), [code.load(code.gep(places, [loop.index]))]
-            )
+            place = code.load(code.gep(places, [loop.index]))
+            corner = code.gep(code.gep(source, [shift]), [place])
             scalars = lines(code.gep(factors, [loop.index]), apart)
             for row, line, scalar in zip(totals, lines(corner, pitch), scalars, strict=True):
                 factor = code.insert_element(vector(None), code.load(scalar), ir.IntType(32)(0))

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 _POINTS = (0, 1, -1, 0.5, -2)  # and infinity; these round better than the usual 2 and -2
 _BAND_TILES = 128
@@ -83,8 +84,8 @@ class Convolution(torch.autograd.Function):
         groups, (down, across) = x.shape[1] // kernels.shape[1], context.padding
         if torch.is_grad_enabled():  # a model that differentiates its own gradients
             options = {"padding": context.padding, "groups": groups}
-            of_x = torch.nn.grad.conv2d_input(x.shape, kernels, gradient, **options)
-            return of_x, torch.nn.grad.conv2d_weight(x, kernels.shape, gradient, **options), None
+            of_x = conv2d_input(x.shape, kernels, gradient, **options)
+            return of_x, conv2d_weight(x, kernels.shape, gradient, **options), None
         back = Pass(gradient, _turned(kernels, groups), (2 - down, 2 - across), partner=x)
         return back.maps(), _turned(back.kernels_gradient(), groups), None
 
